@@ -1,12 +1,14 @@
-//! The pods of `kube-system` by which a node is judged.
+//! Reading the pods by which a node is judged, and having pods created again.
 
+use jiff::Timestamp;
 use k8s_openapi::api::apps::v1::DaemonSet;
 use k8s_openapi::api::core::v1::Pod;
-use kube::Api;
-use kube::api::ListParams;
+use kube::api::{DeleteParams, ListParams, Preconditions};
+use kube::{Api, ResourceExt};
 use semver::Version;
 
-use super::client::{Error, Kube, NAMESPACE};
+use super::client::{Error, Kube, NAMESPACE, ignoring};
+use super::obstacles::controller;
 
 /// A static pod of a control plane.
 #[derive(Clone, Debug)]
@@ -46,6 +48,22 @@ impl Kube {
     pub async fn has_daemon_set(&self, name: &str) -> Result<bool, Error> {
         let api: Api<DaemonSet> = Api::namespaced(self.client(), NAMESPACE);
         Ok(self.retry(|| api.get_opt(name)).await?.is_some())
+    }
+
+    /// Deletes the older pods that a controller will create again. Most programs read the CA only when they start.
+    pub async fn recreate_pods(&self, older_than: Timestamp) -> Result<(), Error> {
+        let place = |pod: Pod| {
+            let is_managed = controller(&pod).is_some_and(|(kind, _)| kind != "Node");
+            let is_due = is_managed && pod.creation_timestamp()?.0 < older_than;
+            is_due.then_some((pod.namespace()?, pod.name_any(), pod.uid()))
+        };
+        let unfinished = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
+        for (namespace, name, uid) in self.list_some(&Api::all(self.client()), unfinished, place).await? {
+            let api = Api::<Pod>::namespaced(self.client(), &namespace);
+            let params = DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
+            ignoring(&[404, 409], self.retry(|| api.delete(&name, &params)).await)?;
+        }
+        Ok(())
     }
 
     async fn system_pods(&self, selectors: ListParams) -> Result<Vec<Pod>, Error> {

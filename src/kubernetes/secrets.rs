@@ -1,8 +1,7 @@
 //! Having Kubernetes make again what it once stored with keys that have been replaced.
 
-use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
-use kube::api::{DeleteParams, ListParams, Patch, PatchParams, Preconditions};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::api::{ListParams, Patch, PatchParams};
 use kube::{Api, ResourceExt};
 use serde_json::json;
 
@@ -39,22 +38,6 @@ impl Kube {
         for namespace in self.list_some(&Api::all(self.client()), selectors, namespace).await? {
             let api = Api::<ConfigMap>::namespaced(self.client(), &namespace);
             ignoring(&[404], self.retry(|| api.patch(ROOT_CA, &params, &patch)).await)?;
-        }
-        Ok(())
-    }
-
-    /// Deletes the older pods that a controller will create again. Most programs read the CA only when they start.
-    pub async fn recreate_pods(&self, older_than: Timestamp) -> Result<(), Error> {
-        let place = |pod: Pod| {
-            let is_managed = pod.owner_references().iter().any(|it| it.controller == Some(true) && it.kind != "Node");
-            let is_due = is_managed && pod.creation_timestamp()?.0 < older_than;
-            is_due.then_some((pod.namespace()?, pod.name_any(), pod.uid()))
-        };
-        let unfinished = ListParams::default().fields("status.phase!=Succeeded,status.phase!=Failed");
-        for (namespace, name, uid) in self.list_some(&Api::all(self.client()), unfinished, place).await? {
-            let api = Api::<Pod>::namespaced(self.client(), &namespace);
-            let params = DeleteParams::default().preconditions(Preconditions { uid, resource_version: None });
-            ignoring(&[404, 409], self.retry(|| api.delete(&name, &params)).await)?;
         }
         Ok(())
     }
