@@ -43,7 +43,7 @@ impl Executor<'_> {
     }
 
     pub(super) async fn lost_volumes(&self, steps: &[Step], inventory: &Inventory) -> Result<Option<Refusal>> {
-        let nodes = losses::nodes_to_check(self.goal, self.options.consent, steps);
+        let nodes = losses::nodes_to_check(self.options.consent, steps);
         if nodes.is_empty() || inventory.api_down.is_some() {
             return Ok(None);
         }

@@ -2,48 +2,38 @@
 
 use std::collections::BTreeSet;
 
-use k8s_openapi::api::core::v1::{ObjectReference, PersistentVolume, PersistentVolumeSpec, Pod};
+use k8s_openapi::api::core::v1::{PersistentVolume, PersistentVolumeSpec};
 use kube::Api;
 use kube::api::ListParams;
 
 use super::client::{Error, Kube};
 
-const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
+/// The label and the field by which a node affinity names a node.
+const NODE_KEYS: [&str; 2] = ["kubernetes.io/hostname", "metadata.name"];
 
 impl Kube {
-    /// The names of the claimed PersistentVolumes whose data is on one of these nodes.
+    /// The names of the PersistentVolumes that may have data on one of these nodes.
     pub async fn volumes_on(&self, nodes: &BTreeSet<&str>) -> Result<Vec<String>, Error> {
-        let candidate = |volume: PersistentVolume| {
+        let name = |volume: PersistentVolume| {
             let spec = volume.spec?;
-            // Drivers for local disks, such as TopoLVM, pin a volume by a label of their own whose value is the node's name.
-            let pins = pins(&spec);
-            let is_pinned = pins.iter().any(|(_, value)| nodes.contains(value));
-            let names_host = pins.iter().any(|(key, _)| *key == HOSTNAME_LABEL);
-            let follows_pods = (spec.local.is_some() || spec.host_path.is_some()) && !names_host;
-            (is_pinned || follows_pods).then_some((volume.metadata.name?, is_pinned, spec.claim_ref?))
+            volume.metadata.name.filter(|_| may_hold_data(&spec) && may_be_on(&spec, nodes))
         };
-        let mut names = Vec::new();
-        for (name, is_pinned, claim) in
-            self.list_some(&Api::all(self.client()), ListParams::default(), candidate).await?
-        {
-            if is_pinned || self.is_used_on(&claim, nodes).await? {
-                names.push(name);
-            }
-        }
-        Ok(names)
+        self.list_some(&Api::all(self.client()), ListParams::default(), name).await
     }
+}
 
-    /// A `local` or `hostPath` volume need not name a node, and then its data is wherever its pods are.
-    async fn is_used_on(&self, claim: &ObjectReference, nodes: &BTreeSet<&str>) -> Result<bool, Error> {
-        let api = Api::namespaced(self.client(), claim.namespace.as_deref().unwrap_or_default());
-        let uses = |pod: Pod| {
-            let spec = pod.spec?;
-            let mut claims = spec.volumes.into_iter().flatten().filter_map(|volume| volume.persistent_volume_claim);
-            (nodes.contains(spec.node_name?.as_str()) && claims.any(|it| Some(it.claim_name) == claim.name))
-                .then_some(())
-        };
-        Ok(!self.list_some(&api, ListParams::default(), uses).await?.is_empty())
-    }
+/// A retained volume keeps its data when its `claimRef` is removed, which is how it is handed to another claim.
+fn may_hold_data(spec: &PersistentVolumeSpec) -> bool {
+    spec.claim_ref.is_some() || spec.persistent_volume_reclaim_policy.as_deref().is_none_or(|it| it == "Retain")
+}
+
+fn may_be_on(spec: &PersistentVolumeSpec, nodes: &BTreeSet<&str>) -> bool {
+    let pins = pins(spec);
+    // Drivers for local disks, such as TopoLVM, pin a volume by a label of their own whose value is the node's name.
+    let is_pinned = pins.iter().any(|(_, value)| nodes.contains(value));
+    // Nothing records where the pods of a volume that names no node have run.
+    let names_node = pins.iter().any(|(key, _)| NODE_KEYS.contains(key));
+    is_pinned || (spec.local.is_some() || spec.host_path.is_some()) && !names_node
 }
 
 /// Every key and value that a volume's node affinity asks for.

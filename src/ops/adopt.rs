@@ -63,8 +63,12 @@ pub enum Outcome {
 impl Report {
     pub fn unaccepted(&self, accepted: &[RiskKind]) -> Vec<RiskKind> {
         let all = self.readiness.risks.iter().map(|risk| risk.name);
-        all.filter(|name| !accepted.contains(name) && !accepted.contains(&RiskKind::All)).collect()
+        all.filter(|name| !is_accepted(*name, accepted)).collect()
     }
+}
+
+fn is_accepted(risk: RiskKind, accepted: &[RiskKind]) -> bool {
+    accepted.contains(&risk) || accepted.contains(&RiskKind::All)
 }
 
 pub async fn adopt(
@@ -78,6 +82,11 @@ pub async fn adopt(
         }
         Opened::Surveyed(readiness, Some(session)) => (Some(readiness), session),
         Opened::Begun(session) => (None, session),
+    };
+    session.options.consent.local_volumes |= match &readiness {
+        // A new adoption goes no further than its report until the risk is accepted.
+        Some(readiness) => readiness.risks.iter().any(|risk| risk.name == RiskKind::LocalVolumes),
+        None => is_accepted(RiskKind::LocalVolumes, &request.accepted),
     };
     let (model, is_new) = (session.record.model.clone(), readiness.is_some());
     let adoption = model.cluster().adoption.clone().unwrap_or_default();

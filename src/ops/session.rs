@@ -15,7 +15,7 @@ use crate::kubernetes::Kube;
 use crate::model::{Cluster, Deployment, MachineProfile, Model, Pool};
 use crate::plan::{Goal, Leg, Memory, Next, Refusal};
 use crate::render::shown_settings;
-use crate::state::{self, Operation, Purpose, Record, Store};
+use crate::state::{self, Consent, Operation, Purpose, Record, Store};
 
 pub struct Session<'a> {
     pub context: &'a Context<'a>,
@@ -303,8 +303,8 @@ impl<'a> Session<'a> {
         let (context, state) = (self.context, self.record_state(target, operations));
         let report = |event: Event<'_>| context.report(event);
         let executor = Executor::new((legs, state), &self.clients, &self.options, &report);
-        let (store, record) = (&mut self.store, &mut self.record);
-        executor.run(&mut Saver { context, clients: &self.clients, store, record, operations, target }).await
+        let (store, record, consent) = (&mut self.store, &mut self.record, self.options.consent);
+        executor.run(&mut Saver { context, clients: &self.clients, store, record, operations, consent, target }).await
     }
 
     /// A command that changed nothing saves nothing, and only brings its folder's files up to date.
@@ -380,6 +380,7 @@ struct Saver<'s> {
     store: &'s mut Store,
     record: &'s mut Record,
     operations: &'s [Operation],
+    consent: Consent,
     target: &'s Model,
 }
 
@@ -396,9 +397,7 @@ impl Saver<'_> {
 impl Recorder for Saver<'_> {
     async fn begin(&mut self, inventory: &Inventory) -> Result<()> {
         let Some(operation) = self.operations.first() else { return Ok(()) };
-        self.operations
-            .iter()
-            .for_each(|operation| self.record.header.operations.begin(operation, self.context.consent));
+        self.operations.iter().for_each(|operation| self.record.header.operations.begin(operation, self.consent));
         match (operation, self.record.model.deployment()) {
             // If the group has no record, `delete` notes its operation in the folder instead of creating one.
             (Operation::Delete { .. }, _) if self.store.lacks_blob(self.record) => {

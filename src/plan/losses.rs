@@ -27,12 +27,10 @@ pub fn drained(steps: &[Step]) -> impl Iterator<Item = (&PoolName, &Target)> {
 }
 
 /// The nodes that these steps delete, and that must therefore hold no PersistentVolume's data.
-pub fn nodes_to_check<'a>(goal: &Goal, flags: Consent, steps: &'a [Step]) -> BTreeSet<&'a str> {
-    // An adoption has asked already, with `--accept local-volumes`.
-    let is_allowed = flags.local_volumes || matches!(goal, Goal::Upgrade(goal) if goal.adopts);
+pub fn nodes_to_check(flags: Consent, steps: &[Step]) -> BTreeSet<&str> {
     let deletions =
         steps.iter().filter_map(|it| if let Step::Delete { targets, .. } = it { Some(targets) } else { None });
-    deletions.flatten().filter(|_| !is_allowed).map(|target| target.name.as_str()).collect()
+    deletions.flatten().filter(|_| !flags.local_volumes).map(|target| target.name.as_str()).collect()
 }
 
 /// Protected instances and data disks.

@@ -149,8 +149,8 @@ pub enum Refusal {
     )]
     LocalData { pool: PoolName, pods: Names },
     #[error(
-        "the data of PersistentVolume {0} is on a node that would be deleted; move the data and delete the volume, or \
-         allow its loss with --delete-local-volumes"
+        "a node that would be deleted may hold the data of PersistentVolume {0}; move the data and delete the volume, \
+         or allow its loss with --delete-local-volumes"
     )]
     LocalVolumes(Names),
     #[error("no controller would recreate {0}; move or delete them, or allow their loss with --evict-unmanaged-pods")]

@@ -108,9 +108,9 @@ fn a_protected_instance_goes_only_by_name() {
 
 #[test]
 fn a_persistent_volume_on_a_node_needs_consent_however_it_is_tied_to_it() {
-    let world = World::hurried(&model(1, &[("linuxset", 1), ("linuxvms", 1), ("free", 1)]));
+    let world = World::hurried(&model(1, &[("linuxset", 1), ("linuxvms", 1), ("free", 2)]));
     let create = |name: &str, mut spec: Value| {
-        spec["claimRef"] = json!({"namespace": "default", "name": name});
+        spec.as_object_mut().unwrap().entry("claimRef").or_insert(json!({"namespace": "default", "name": name}));
         let volume = json!({"metadata": {"name": name}, "spec": spec});
         world.sandbox.kube("POST", "/api/v1/persistentvolumes", Some(&volume));
     };
@@ -121,17 +121,21 @@ fn a_persistent_volume_on_a_node_needs_consent_however_it_is_tied_to_it() {
     create("database", json!({"local": {"path": "/db"}, "nodeAffinity": on("kubernetes.io/hostname", "linuxset")}));
     let driver = json!({"driver": "topolvm.io", "volumeHandle": "a"});
     create("logical", json!({"csi": driver, "nodeAffinity": on("topology.topolvm.io/node", "master")}));
-    create("uploads", json!({"hostPath": {"path": "/uploads"}}));
-    let volumes = json!([{"name": "data", "persistentVolumeClaim": {"claimName": "uploads"}}]);
-    world.sandbox.workload_with(
-        "web",
-        1,
-        json!({"spec": {"nodeSelector": {"agentpool": "linuxvms"}, "volumes": volumes}}),
-    );
+    let named =
+        json!({"matchFields": [{"key": "metadata.name", "operator": "In", "values": world.sandbox.names("linuxvms")}]});
+    let affinity = json!({"required": {"nodeSelectorTerms": [named]}});
+    create("retained", json!({"hostPath": {"path": "/kept"}, "nodeAffinity": affinity, "claimRef": null}));
+    let spare = json!({"local": {"path": "/spare"}, "nodeAffinity": on("kubernetes.io/hostname", "free"),
+        "claimRef": null, "persistentVolumeReclaimPolicy": "Delete"});
+    create("spare", spare);
 
-    world.refuses(&format!("upgrade -k {NEW}"), &["database, logical, uploads", "--delete-local-volumes"]);
-    world.refuses("removepool --node-pool linuxvms", &["PersistentVolume uploads is"]);
-    world.refuses("scale --node-pool linuxset -c 0", &["PersistentVolume database is"]);
-    world.run("scale --node-pool free -c 0").succeeds();
+    world.refuses(&format!("upgrade -k {NEW}"), &["database, logical, retained;", "--delete-local-volumes"]);
+    world.refuses("removepool --node-pool linuxvms", &["PersistentVolume retained;"]);
+    world.refuses("scale --node-pool linuxset -c 0", &["PersistentVolume database;"]);
+    world.run("scale --node-pool free -c 1").succeeds();
+
+    // No pod uses it now, so its data may be on any node.
+    create("uploads", json!({"hostPath": {"path": "/uploads"}}));
+    world.refuses("scale --node-pool free -c 0", &["PersistentVolume uploads;"]);
     world.run("scale --node-pool linuxset -c 0 --delete-local-volumes").succeeds();
 }

@@ -29,6 +29,15 @@ fn assert_blocked(world: &World, words: &str) {
     }
 }
 
+fn create_host_volume(world: &World) {
+    let spec = json!({"hostPath": {"path": "/uploads"}, "claimRef": {"namespace": "default", "name": "uploads"}});
+    world.sandbox.kube(
+        "POST",
+        "/api/v1/persistentvolumes",
+        Some(&json!({"metadata": {"name": "uploads"}, "spec": spec})),
+    );
+}
+
 #[test]
 fn a_model_that_cannot_be_adopted_is_refused_with_its_reason() {
     let world = World::made_by_aks_engine(&OldCluster::new(1, &[("linuxvms", 1)]));
@@ -108,6 +117,7 @@ fn each_risk_must_be_accepted_by_its_name() {
     world.sandbox.workload_with("curious", 1, json!({"spec": {"volumes": [volume]}}));
 
     world.sandbox.create_deployment("kube-system", "csi-snapshot-controller", 0, json!({}));
+    create_host_volume(&world);
 
     let dry = report(&world, DRY, 0);
     let what =
@@ -115,14 +125,24 @@ fn each_risk_must_be_accepted_by_its_name() {
     assert!(what("acr").ends_with(": default/private.\""), "{}", what("acr"));
     assert!(what("node-credentials").ends_with(": default/curious.\""), "{}", what("node-credentials"));
     assert!(what("windows-version").contains("winvms") && what("agent-identity").contains("linuxset"));
+    assert!(what("local-volumes").ends_with(": uploads.\""), "{}", what("local-volumes"));
     assert!(what("one-control-plane").contains("three times"));
     assert!(what("control-plane-identity").contains("another resource group"));
     assert!(what("volume-snapshots").contains("no snapshotter"));
     assert!(dry["steps"].as_array().unwrap().iter().any(|it| it.as_str().unwrap().contains("point of no return")));
     assert_eq!(dry["etcdImages"].as_array().unwrap().len(), 3);
 
-    let but_acr = "one-control-plane,windows-version,node-credentials,agent-identity,control-plane-identity,volume-snapshots,lost-settings";
+    let but_acr = "one-control-plane,windows-version,node-credentials,agent-identity,control-plane-identity,local-volumes,volume-snapshots,lost-settings";
     assert_eq!(report(&world, &format!("{} --json", whole().replace("all", but_acr)), 1)["toAccept"], json!(["acr"]));
+}
+
+#[test]
+fn a_volume_that_is_made_once_an_adoption_has_begun_must_be_accepted_too() {
+    let world = World::made_by_aks_engine(&OldCluster::new(3, &[("linuxvms", 1)]));
+    world.run(BEGIN).succeeds();
+    create_host_volume(&world);
+    world.refuses("adopt -m out --commit --yes", &["PersistentVolume uploads;"]);
+    world.run("adopt -m out --commit --yes --accept local-volumes").succeeds();
 }
 
 #[test]
