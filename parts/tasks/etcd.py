@@ -109,8 +109,8 @@ def promote(through: str) -> None:
         call(through, "cluster/member/promote", ID=own["ID"])
 
 
-def remove(address: str) -> None:
-    listed = members(OWN)
+def remove(through: str, address: str) -> None:
+    listed = members(through)
     leaver = find(listed, address)
     if not leaver:
         return
@@ -118,9 +118,9 @@ def remove(address: str) -> None:
     if 2 * sum(member["isHealthy"] for member in voters) <= len(voters):
         raise Refused(f"without {address}, etcd would have too few healthy members for a quorum")
     # Otherwise no write would be taken until the others had held an election.
-    if call(OWN, "maintenance/status")["leader"] == leaver["ID"]:
-        call(address, "maintenance/transfer-leadership", targetID=find(listed, OWN)["ID"])
-    call(OWN, "cluster/member/remove", ID=leaver["ID"])
+    if call(through, "maintenance/status")["leader"] == leaver["ID"]:
+        call(address, "maintenance/transfer-leadership", targetID=find(listed, through)["ID"])
+    call(through, "cluster/member/remove", ID=leaver["ID"])
 
 
 try:

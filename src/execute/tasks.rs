@@ -127,7 +127,9 @@ impl Executor<'_> {
             Task::Rejoin => run(&[("TOKEN", self.token().as_bytes())]).await?,
             Task::Members { patience } => run(&[("PATIENCE", patience.to_string().as_bytes())]).await?,
             Task::Join(through) => run(&[("THROUGH", through.to_string().as_bytes())]).await?,
-            Task::Leave(address) => run(&[("ADDRESS", address.to_string().as_bytes())]).await?,
+            Task::Leave { address, through } => {
+                run(&[("ADDRESS", address.to_string().as_bytes()), ("THROUGH", through.to_string().as_bytes())]).await?
+            }
             Task::Renew | Task::Count => run(&[("MEMBERS", members.as_bytes())]).await?,
             Task::Halt | Task::Reload | Task::Provision => run(&[]).await?,
         };

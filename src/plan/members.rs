@@ -77,7 +77,7 @@ pub fn plan(planes: &PoolView<'_>, goal: &Mend) -> Flow {
         let own =
             planes.state.machines.iter().filter(|it| !member.is_healthy && etcd.address(it.number) == member.address);
         planes.try_task(&Task::Halt, &own.collect::<Vec<_>>())?;
-        etcd.remove(member.address)?;
+        etcd.remove(member.address, witness)?;
     }
     etcd.add_members(goal)?;
     etcd.remove_surplus()
@@ -157,12 +157,14 @@ impl Etcd<'_> {
         Continue(())
     }
 
-    fn remove(&self, address: Ipv4Addr) -> Flow {
+    fn remove(&self, address: Ipv4Addr, runner: &Machine) -> Flow {
         let removals = self.planes.facts.memory.removed_members.iter().filter(|it| **it == address).count();
         if removals >= MOST_REMOVALS || !keeps_quorum(self.members, address, true) {
             return stop(Refusal::MemberStays(address));
         }
-        self.planes.task(&Task::Leave(address), &[self.witness])
+        let others = self.members.iter().filter(|it| it.is_healthy && !it.is_learner && it.address != address);
+        let Some(through) = others.map(|it| it.address).min() else { return stop(Refusal::MemberStays(address)) };
+        self.planes.task(&Task::Leave { address, through }, &[runner])
     }
 
     /// All the machines are built first, so that etcd has an even number of voters only for moments.
@@ -197,7 +199,9 @@ impl Etcd<'_> {
             }
             planes.drain(&[leaver])?;
             planes.report_undrained(&[leaver])?;
-            self.remove(self.address(leaver.number))?;
+            // It removes itself if it can, so that its API server stops with its etcd and not a Run Command later.
+            let runs_tasks = self.reports[&leaver.number].1.members.is_some();
+            self.remove(self.address(leaver.number), if runs_tasks { leaver } else { self.witness })?;
         }
         planes.retire(&[leaver])
     }

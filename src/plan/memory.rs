@@ -103,7 +103,7 @@ impl Memory {
                 (self.has_surveyed, self.expects_etcd) = (true, false);
                 return self.tasks.retain(|(_, kind), outcome| *kind != TaskKind::Leave || outcome.is_err());
             }
-            Step::Run { task: Task::Leave(address), .. } => self.removed_members.push(*address),
+            Step::Run { task: Task::Leave { address, .. }, .. } => self.removed_members.push(*address),
             Step::Rebuild { etcd: EtcdData::Required, .. }
             | Step::OneShot(OneShot::Start { .. })
             | Step::Run { task: Task::Recover(_) | Task::Renew, .. } => self.expects_etcd = true,

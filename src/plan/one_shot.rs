@@ -121,8 +121,11 @@ pub enum Task {
     },
     /// Through the member at this address.
     Join(Ipv4Addr),
-    /// Removes the member at this address.
-    Leave(Ipv4Addr),
+    /// Removes the member at `address`. If that is the machine's own, its control plane is stopped too.
+    Leave {
+        address: Ipv4Addr,
+        through: Ipv4Addr,
+    },
     Count,
     Halt,
     Recover(String),
@@ -181,7 +184,7 @@ impl Task {
             Self::RestoreStart(_) => TaskKind::RestoreStart,
             Self::Members { .. } => TaskKind::Members,
             Self::Join(_) => TaskKind::Join,
-            Self::Leave(_) => TaskKind::Leave,
+            Self::Leave { .. } => TaskKind::Leave,
             Self::Count => TaskKind::Count,
             Self::Halt => TaskKind::Halt,
             Self::Recover(_) => TaskKind::Recover,

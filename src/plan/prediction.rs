@@ -41,7 +41,7 @@ pub fn predict(cluster: &Cluster, inventory: &mut Inventory, step: &Step, serial
             planes.machines.iter_mut().filter(|it| it.number == *number).for_each(|it| it.maker = Maker::AksEngine);
         }
         Step::Run { task: Task::Join(_), targets, .. } => set_members(inventory, |it| it.id == targets[0].id, true),
-        Step::Run { task: Task::Leave(address), .. } => {
+        Step::Run { task: Task::Leave { address, .. }, .. } => {
             set_members(inventory, |it| cluster.control_plane.address(it.number) == *address, false);
         }
         Step::OneShot(OneShot::ClearTransit(_)) => inventory.copies.in_transit.clear(),

@@ -309,7 +309,9 @@ impl fmt::Display for Step {
             Self::PauseAutoscaler { .. } => write!(f, "pause cluster-autoscaler"),
             Self::ResumeAutoscaler { .. } => write!(f, "resume cluster-autoscaler"),
             Self::OneShot(one_shot) => one_shot.fmt(f),
-            Self::Run { task: Task::Leave(address), .. } => write!(f, "remove the member at {address} from etcd"),
+            Self::Run { task: Task::Leave { address, .. }, .. } => {
+                write!(f, "remove the member at {address} from etcd")
+            }
             Self::Run { task, targets, .. } => write!(f, "{} {}", task.kind().action(), names(targets)),
             Self::Capture { pool, .. } => write!(f, "record the progress of the image of pool {pool}"),
             Self::GiveUp { capture, .. } => write!(f, "abandon the image, and return {} to service", capture.name),

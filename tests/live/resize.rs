@@ -67,6 +67,15 @@ fn three_become_one_through_any_kill_and_the_agents_stay() {
 }
 
 #[test]
+fn a_surplus_node_takes_itself_out_of_etcd_so_that_its_api_server_stops_too() {
+    let world = marked(3);
+    let requests = world.during(|| drop(world.run(&to(1)).succeeds()));
+    let leaves = requests.iter().filter(|it| it.method == "PUT" && it.path.contains("armsmith-leave"));
+    let runners: Vec<_> = leaves.map(|it| it.path.split("/runCommands/").next().unwrap().chars().last()).collect();
+    assert_eq!(runners, [Some('2'), Some('1')]);
+}
+
+#[test]
 fn a_file_takes_it_to_five_and_back_together_with_a_new_version() {
     let world = World::applied(&with_ssh(1));
     for (count, added, removed) in [(5, 4, 0), (3, 0, 2), (1, 0, 2)] {

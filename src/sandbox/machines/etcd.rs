@@ -103,13 +103,17 @@ impl World {
                 self.resume(&cluster, key);
             }
             "leave" => {
-                check(self.is_up(&cluster) && self.is_running(&cluster, number_of(key)), "etcd has no quorum")?;
-                let leaver = number_at("ADDRESS")?;
+                let (leaver, through) = (number_at("ADDRESS")?, number_at("THROUGH")?);
+                check(self.is_up(&cluster) && self.is_running(&cluster, through), "etcd has no quorum")?;
+                check(leaver != through, "a member cannot hand its leadership to itself")?;
                 voters.remove(&leaver);
                 let running = voters.iter().filter(|it| self.is_running(&cluster, **it)).count();
                 check(2 * running > voters.len(), "the other members are too few for a quorum")?;
                 self.write_data(&cluster, key, voters);
                 self.stop_member(&cluster, &format!("{}-{leaver}", key.rsplit_once('-').unwrap_or_default().0));
+                if leaver == number_of(key) {
+                    self.edit_machine(key, |machine| machine.inside.halted = true);
+                }
             }
             "halt" => {
                 self.stop_member(&cluster, key);

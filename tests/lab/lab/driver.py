@@ -30,6 +30,7 @@ class Driver:
         self.disks: dict[str, Disk] = {}
         self.images = host.folder / "images"
         self.commands: list[str] = []
+        self.before_delete: Callable[[Machine], None] = lambda _: None
         # Called once a machine is gone, and before Azure says so.
         self.on_delete: Callable[[Machine], None] = lambda _: None
         self._os_disks: dict[str, Path] = {}
@@ -80,6 +81,7 @@ class Driver:
                 case "snapshot":
                     self.machines[vm_id].copy_disk(self.images / job["snapshot"])
                 case "delete" if machine := self.machines.pop(vm_id, None):
+                    self.before_delete(machine)
                     if job.get("keepsOsDisk"):
                         machine.stop()
                         self._os_disks[job["osDisk"].lower()] = machine.folder

@@ -69,7 +69,11 @@ def resize(cluster: Cluster) -> None:
     say("the agent reaches the API server without the first control plane")
     cluster.armsmith("repair")
 
+    # Azure takes longer to delete a machine than a kubelet may wait for an API server that has lost its etcd.
+    servers: list[str] = []
+    cluster.driver.before_delete = lambda machine: servers.append(machine.output("pgrep -x kube-apiserver || true"))
     cluster.armsmith("update", "--control-planes", "1")
+    expect([it.strip() for it in servers] == ["", ""], f"an API server has outlived its etcd: {servers}")
     expect(cluster.control_planes() == [first], "the first control plane was replaced")
     _check(cluster, 1)
     workload.check(moved=False)
