@@ -133,7 +133,10 @@ def is_up(program: str, log: str) -> bool:
         return "Starting Kubelet Plugin Manager" in log and shakes_hands(10250)
     if program == "kube-apiserver":
         return answers(f"https://127.0.0.1:{PORT}/readyz")
-    return "successfully acquired lease" in log.lower() and answers(f"https://127.0.0.1:{PORT}/healthz")
+    # The controller manager starts its controllers as the leader, and any of them can still end it. Its garbage
+    # collector waits until all have started.
+    words = "proceeding to collect garbage" if program == "kube-controller-manager" else "successfully acquired lease"
+    return words in log.lower() and answers(f"https://127.0.0.1:{PORT}/healthz")
 
 
 @contextmanager
